@@ -1,0 +1,1 @@
+"""The policy file: its schema, loading it, and the decisions that follow from it."""
