@@ -1,0 +1,1 @@
+"""Dialects read and render an API's payloads. They never decide."""

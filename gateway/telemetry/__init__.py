@@ -1,0 +1,1 @@
+"""The audit record, the log it goes to, and the metrics derived from it."""
