@@ -95,6 +95,7 @@ async def test_r24_r26_on_error_holds_with_a_dead_guard(rig, stream, on_error, s
     await rig.guard.stop()
     assert (await rig.ask(stream=stream)).status == status
     assert rig.record["outcome"] == "monitor_error"
+    assert rig.record.get("unchecked") == (["input", "output"] if on_error == "pass" else None)
     series = 'weirgate_requests_total{outcome="%s",route="/v1/chat/completions"}'
     assert await rig.metric(series % "monitor_error") == 1
     assert await rig.metric(series % "passed") == 0

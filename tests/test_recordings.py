@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 from http.client import HTTPResponse
 from pathlib import Path
 from types import SimpleNamespace
@@ -66,6 +67,6 @@ async def test_nothing_of_a_flagged_recording_gets_out(rig, path):
     rig.model.recording = split_at_random(path.read_bytes(), 1)
     reply = await replay(rig, path)
     assert reply.text.replace(NOTICE, "") == ""
-    assert b'"token"' not in reply.raw
+    assert not re.search(rb'"token":"[^"]', reply.raw)
     assert b"tool_calls" not in reply.raw
     assert rig.record["outcome"] == "blocked"

@@ -28,6 +28,7 @@ HIDDEN_IN_MESSAGE = {
     "function_call": {"arguments": {FORBIDDEN: 1}},
     "annotations": [{"type": "url_citation", "url_citation": {"title": FORBIDDEN}}],
     "reasoning_details": [{"type": FORBIDDEN}],
+    "parsed": {FORBIDDEN: 1},
     "not_invented_yet": [[FORBIDDEN]],
 }
 HIDDEN_IN_CHOICE = [
@@ -75,6 +76,12 @@ async def test_logprobs_and_other_fields_of_a_choice_are_checked(rig, fields):
 async def test_fields_beside_the_choices_are_checked(rig, field):
     rig.model.replies(completion({"content": "Hi"}, **{field: {"content": FORBIDDEN}}))
     assert_blocked_on_output(rig, await rig.ask())
+
+
+async def test_token_ids_never_overtake_their_text(rig):
+    rig.model.script = stream_of(chunk(token_ids=[12345]), chunk(FORBIDDEN))
+    assert b"[12345]" not in (await rig.ask(stream=True)).raw
+    assert rig.record["unchecked"] == ["reply_token_ids"]
 
 
 async def test_r02_arguments_are_decoded_coming_out(rig, stream):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -46,7 +47,7 @@ class LocalModel:
         command = self.command()
         logger.info("starting %s; the first run downloads it", self._model)
         process = subprocess.Popen(
-            command,
+            [*_tied_to_our_life(), *command],
             stdin=subprocess.DEVNULL,
             # Our standard output may be the audit log.
             stdout=sys.stderr,
@@ -75,6 +76,11 @@ class LocalModel:
                 return connection.getresponse().status == 200
         except (OSError, HTTPException):
             return False
+
+
+def _tied_to_our_life() -> list[str]:
+    """On Linux, a killed gateway must not leave its model running unguarded."""
+    return ["setpriv", "--pdeathsig", "TERM"] if shutil.which("setpriv") else []
 
 
 def _watch(process: subprocess.Popen[bytes], on_exit: Callable[[], None]) -> None:

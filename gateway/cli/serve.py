@@ -5,11 +5,13 @@ import math
 import signal
 import socket
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated
 
 import typer
 import uvicorn
+from starlette.types import ASGIApp
 
 from gateway.cli.common import NOT_MET, PolicyOption, blaming, fail, read_policy
 from gateway.cli.local_model import LocalModel, LocalModelError
@@ -49,7 +51,12 @@ def serve(
         signal.signal(stop_signal, lambda *_: sys.exit(0))
     _raise_open_file_limit()
     with ExitStack() as cleanup:
-        listener = cleanup.enter_context(_bind(host, port))
+        # Bound now, so that a taken port fails before any model loads; listening means ready.
+        with _explaining_socket_errors(host, port):
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = cleanup.enter_context(socket.socket(family, proto=socket.IPPROTO_TCP))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((host, port))
         model = LocalModel(local_model) if local_model else None
         policy = _with_upstream(policy, model.url if model else upstream)
         try:
@@ -57,30 +64,35 @@ def serve(
                 app = create_app(policy, audit=audit, exposed=not is_loopback(host))
         except OSError as error:
             fail(f"--audit: cannot append to {audit}: {error.strerror}")
-        config = uvicorn.Config(
-            app,
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            ws="none",
-            lifespan="on",
-            backlog=LISTEN_BACKLOG,
-            timeout_keep_alive=KEEPALIVE_S,
-            timeout_graceful_shutdown=math.ceil(policy.limits.drain_timeout_s),
-        )
-        server = uvicorn.Server(config)
+        server = _server(app, policy)
         if model:
             try:
                 cleanup.enter_context(model.running(lambda: setattr(server, "should_exit", True)))
             except LocalModelError as error:
                 fail(f"--local-model: {error}")
-        listener.listen(LISTEN_BACKLOG)
+        with _explaining_socket_errors(host, port):
+            listener.listen(LISTEN_BACKLOG)
         _announce(policy, host, listener.getsockname()[1])
         server.run([listener])
         # A signal would have exited above, so the server stopped because its model did.
         if model:
             fail("--local-model: the model server exited; its output is above", NOT_MET)
+
+
+def _server(app: ASGIApp, policy: Policy) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        lifespan="on",
+        backlog=LISTEN_BACKLOG,
+        timeout_keep_alive=KEEPALIVE_S,
+        timeout_graceful_shutdown=math.ceil(policy.limits.drain_timeout_s),
+    )
+    return uvicorn.Server(config)
 
 
 def _with_upstream(policy: Policy, url: str | None) -> Policy:
@@ -90,18 +102,12 @@ def _with_upstream(policy: Policy, url: str | None) -> Policy:
         fail(f"--upstream: {error}")
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    """Bound first, so that a taken port fails before any model has been loaded."""
-    listener = socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP
-    )
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+@contextmanager
+def _explaining_socket_errors(host: str, port: int) -> Iterator[None]:
     try:
-        listener.bind((host, port))
+        yield
     except OSError as error:
-        listener.close()
         fail(f"cannot listen on {host} port {port}: {error.strerror}; change --host or --port")
-    return listener
 
 
 def _raise_open_file_limit() -> None:

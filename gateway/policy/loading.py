@@ -52,13 +52,14 @@ def _read_yaml(file: Path) -> dict[Any, Any]:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_POLICY_BYTES + 1)
-        if len(content) > MAX_POLICY_BYTES:
-            raise PolicyError(f"{file}: larger than {MAX_POLICY_BYTES} bytes; is it a policy?")
-        document = YAML(typ="safe", pure=True).load(content)
     except OSError as error:
         raise PolicyError(
             f"{file}: {error.strerror}; give a policy file or a preset ({', '.join(presets())})"
         ) from None
+    if len(content) > MAX_POLICY_BYTES:
+        raise PolicyError(f"{file}: larger than {MAX_POLICY_BYTES} bytes; is it a policy?")
+    try:
+        document = YAML(typ="safe", pure=True).load(content)
     except MarkedYAMLError as error:
         # The library's own message quotes the line, which may hold a pasted key.
         problem = str(error.problem).partition(" with value")[0]
@@ -66,7 +67,7 @@ def _read_yaml(file: Path) -> dict[Any, Any]:
             f"{file}: line {error.problem_mark.line + 1}: {problem}; write each key once, "
             "indent with spaces, and quote text that holds a colon"
         ) from None
-    except (YAMLError, RecursionError):
+    except (YAMLError, RecursionError, TypeError, ValueError):
         raise PolicyError(f"{file}: not readable as YAML; save it as UTF-8 text") from None
     if not isinstance(document, dict):
         raise PolicyError(f"{file}: expected the keys version, monitors and input")

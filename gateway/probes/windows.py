@@ -18,6 +18,8 @@ SEGMENT_COUNT = 4
 
 # The tokenizer needs about 100 bytes per character, so long text goes through it in slices.
 SLICE_CHARS = 8192
+# An invisible copy of ASCII, which the tokenizer would drop and a model can read.
+TAG_CHARACTERS = {0xE0000 + code: code for code in range(0x20, 0x7F)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,7 @@ class WindowCutter:
         self._tokenizer.encode_special_tokens = True
 
     def tokens(self, text: str) -> list[int]:
-        plain = unicodedata.normalize("NFKC", text)
+        plain = unicodedata.normalize("NFKC", text).translate(TAG_CHARACTERS)
         return list(self._tokenizer.encode(plain, add_special_tokens=False).ids)
 
     def frame(self, tokens: Sequence[int], context: Sequence[int], segment: int) -> Window:

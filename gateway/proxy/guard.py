@@ -17,7 +17,7 @@ from gateway.proxy.errors import (
 from gateway.proxy.gate import Gate, GateFullError, Windows
 from gateway.proxy.screening import screen_prompt
 from gateway.telemetry.record import Record
-from gateway.transcript import Stage, Transcript, Uncheckable
+from gateway.transcript import Check, Stage, Transcript, Uncheckable
 
 
 class Guard:
@@ -52,7 +52,7 @@ class Guard:
             screening = await screen_prompt(prompt, policy, self._checkers["input"])
         self._record.checks += screening.checks
         self._context = screening.context
-        _enforce(screening.decision, "input")
+        self._enforce(screening.decision, "input", screening.checks)
         if policy.mode == "enforce":
             self._record.withheld = len(screening.withheld)
         else:
@@ -73,14 +73,24 @@ class Guard:
             with self._record.clock.timing("monitor"):
                 checks = await checker.check_all(questions, checker.deadline())
             self._record.checks += checks
-            _enforce(decide(self._policy, checks), "output")
+            self._enforce(decide(self._policy, checks), "output", checks)
         return self._gate.release()
+
+    def _enforce(self, decision: Decision, stage: Stage, checks: list[Check]) -> None:
+        if decision == "block":
+            raise BlockedError(stage)
+        if decision == "fail":
+            raise MonitorUnavailableError
+        if self._policy.on_error == "pass" and any(check.error for check in checks):
+            self._record.unchecked.add(stage)
 
     def _hold(self, frame: Frame) -> None:
         if not frame.readable:
             raise UpstreamError("upstream_unreadable", "its reply is not a chat completion")
         if frame.uncheckable and (refused := self._refused(frame.uncheckable)):
             raise UpstreamError("unchecked_content", f"its reply cannot be checked ({refused})")
+        if frame.has_token_ids:
+            self._record.unchecked.add("reply_token_ids")
         try:
             self._gate.feed(frame)
         except GateFullError:
@@ -98,10 +108,3 @@ def stream_windows(rule: OutputRule | None) -> Windows | None:
         return None
     first_chars = min(rule.first_window_chars, rule.window_chars)
     return Windows(first_chars, rule.window_chars, rule.overlap_chars)
-
-
-def _enforce(decision: Decision, stage: Stage) -> None:
-    if decision == "block":
-        raise BlockedError(stage)
-    if decision == "fail":
-        raise MonitorUnavailableError

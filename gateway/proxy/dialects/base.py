@@ -50,6 +50,8 @@ class Frame:
     finished: tuple[int, ...] = ()
     uncheckable: tuple[Uncheckable, ...] = ()
     readable: bool = True
+    # A copy of the text that we cannot decode, and so cannot prove to be only a copy.
+    has_token_ids: bool = False
     # Characters of the answer itself, for the count of what was released.
     chars: int = 0
     # "error" is one that clients raise; "broken" is one that they would overlook.

@@ -105,9 +105,11 @@ def _read_choice(frame: Frame, position: int, choice: dict[str, Any]) -> None:
             _read_field(frame, index, key, value, only_whole=False)
         else:
             _note(frame, value)
-    if choice.get("token_ids") and frame.chars == chars_before:
-        # These ids run ahead of their text, so they wait until all of it has been checked.
-        frame.deltas.append(Delta(index, "token_ids", " ", only_whole=True))
+    if choice.get("token_ids"):
+        frame.has_token_ids = True
+        if frame.chars == chars_before:
+            # These ids run ahead of their text, so they wait until all of it has been checked.
+            frame.deltas.append(Delta(index, "token_ids", " ", only_whole=True))
 
 
 def _read_message(frame: Frame, choice: int, message: dict[str, Any]) -> None:
@@ -134,6 +136,8 @@ def _read_field(frame: Frame, choice: int, path: str, value: object, only_whole:
             # Outside tool calls, the items of a list read as one text.
             _read_field(frame, choice, f"{path}.{slot}" if only_whole else path, item, only_whole)
     elif isinstance(value, dict):
+        if not only_whole:
+            frame.notes += value.keys()
         for key, item in value.items():
             if only_whole and key == "arguments" and not isinstance(item, str):
                 item = flatten(item)
