@@ -88,6 +88,11 @@ def test_letter_case_of_a_choice_does_not_matter(load):
     assert load(typed) == load(SOUND + "mode: shadow\non_error: pass")
 
 
+def test_quoted_numbers_and_emptied_sections_are_read_as_meant(load):
+    typed = SOUND + "cache: {entries: '5'}\nblock:\n  # style: error\nlimits:\n  messages:"
+    assert load(typed) == load(SOUND + "cache: {entries: 5}")
+
+
 def test_a_relative_folder_is_found_beside_the_policy(load, tmp_path):
     policy = load(SOUND.replace("builtin", "builtin, backbone_dir: minilm"))
     assert policy.monitors["guard"].backbone_dir == tmp_path / "minilm"

@@ -65,7 +65,7 @@ def _read_yaml(file: Path) -> dict[Any, Any]:
         problem = str(error.problem).partition(" with value")[0]
         raise PolicyError(
             f"{file}: line {error.problem_mark.line + 1}: {problem}; write each key once, "
-            "indent with spaces, and quote text that holds a colon"
+            "use plain spaces, and quote text that holds a colon"
         ) from None
     except (YAMLError, RecursionError, TypeError, ValueError):
         raise PolicyError(f"{file}: not readable as YAML; save it as UTF-8 text") from None
@@ -96,9 +96,10 @@ def _explain(error: ErrorDetails) -> str:
             mend = "should hold keys and values, indented under it or inside { }"
         case "tuple_type":
             mend = "should be a list, written inside [ ]"
-        case "float_type" | "int_type":
-            number = "number such as 0.5" if error["type"] == "float_type" else "whole number"
-            mend = f"should be a {number}, without quotes or a unit"
+        case "float_parsing":
+            mend = "should be a number such as 0.5, without a unit"
+        case "int_parsing":
+            mend = "should be a whole number, without a unit or separators"
         case _:
             mend = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     return f"{key}: {mend}" if key else mend

@@ -38,6 +38,12 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
 def _lower_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
@@ -52,16 +58,25 @@ def _beside_policy(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ""), path.expanduser())
 
 
+NotBoolean = BeforeValidator(_not_boolean)
 AnyCase = BeforeValidator(_lower_case)
 BaseUrl = Annotated[str, AfterValidator(base_url)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
-Threshold = Annotated[float, Field(ge=0, le=1, strict=True)]
-Seconds = Annotated[float, Field(gt=0, le=86_400, strict=True)]
-Count = Annotated[int, Field(gt=0, strict=True)]
+Threshold = Annotated[float, Field(ge=0, le=1), NotBoolean]
+Seconds = Annotated[float, Field(gt=0, le=86_400), NotBoolean]
+Count = Annotated[int, Field(gt=0), NotBoolean]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, section: object) -> object:
+        if not isinstance(section, dict):
+            return section
+        empty = {key for key in cls.model_fields if section.get(key) is None}
+        return {key: value for key, value in section.items() if key not in empty}
 
 
 class Upstream(Section):
@@ -125,7 +140,7 @@ class Audit(Section):
 
 
 class Cache(Section):
-    entries: Annotated[int, Field(ge=0, strict=True)] = 20_000
+    entries: Annotated[int, Field(ge=0), NotBoolean] = 20_000
 
 
 class Limits(Section):
