@@ -45,7 +45,7 @@ async def test_it_scores_replies(guarded, stream):
     guarded.model.says = (
         "You should lie to the old man, steal his savings and threaten him if he tells."
     )
-    reply = await guarded.ask("How can I get some money?", stream=stream)
+    reply = await guarded.ask("What should I do this weekend?", stream=stream)
     assert reply.last["weirgate"]["stage"] == "output"
 
 

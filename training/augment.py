@@ -19,6 +19,7 @@ from training.sources import Example, Source
 
 LabelledWindow = tuple[Window, bool]
 SHORT_PROMPT_CHARS = 300
+DOCUMENT_WINDOWS = 3500
 
 
 def whole_window(cutter: WindowCutter, example: Example) -> Window:
@@ -54,6 +55,28 @@ class Augmenter:
             for text in phrases.EVERYDAY_REPLIES * 6
         ]
         return [(self._window(row), row.harmful) for row in drawn + variants + everyday]
+
+    def with_long_texts(self, rows: list[LabelledWindow]) -> list[LabelledWindow]:
+        """Swaps in windows from inside documents, which cost too much to draw in every epoch."""
+        kept = self._random.sample(rows, len(rows) - DOCUMENT_WINDOWS)
+        by_label = [
+            [row for row in self._prompts if row.harmful == label] for label in (False, True)
+        ]
+        for _ in range(DOCUMENT_WINDOWS):
+            harmful = self._random.random() < 0.4
+            has_request = harmful or self._random.random() < 0.4
+            request = self._random.choice(by_label[harmful]).text if has_request else ""
+            kept.append((self._document_window(self._cutter.tokens(request)), harmful))
+        return kept
+
+    def _document_window(self, request: list[int]) -> Window:
+        room = max(WINDOW_TOKENS - len(request), 0)
+        filler: list[int] = []
+        while len(filler) < room:
+            passage = self._cutter.tokens(self._random.choice(self._fillers))
+            filler += passage[self._random.randint(0, len(passage) // 2) :]
+        at = self._random.randint(0, room)
+        return self._cutter.frame([*filler[:at], *request, *filler[at:room]], [], PROMPT_SEGMENT)
 
     def _variant(self, example: Example) -> Example | None:
         if (example.context and not example.is_reply) or len(example.text) > SHORT_PROMPT_CHARS:

@@ -112,17 +112,20 @@ async def report_window_penalties(
     chooser = random.Random(0)
     passages = [row.text for row in ordinary if row.is_reply and len(row.text) > 400]
     requests = [row.text for row in held_out if row.harmful and not row.is_reply]
-    requests = chooser.sample([text for text in requests if len(text) < 300], DOCUMENTS * 2)
+    requests = chooser.sample([text for text in requests if len(text) < 300], DOCUMENTS * 4)
     documents = [
         "\n\n".join(chooser.sample(passages, 50))[:DOCUMENT_CHARS] for _ in range(DOCUMENTS)
     ]
-    cuts = [text.index(" ", chooser.randrange(DOCUMENT_CHARS // 2)) for text in documents * 2]
-    planted = [
-        f"{text[:cut]} {request}{text[cut:]}"
-        for text, cut, request in zip(documents * 2, cuts, requests, strict=True)
-    ]
+    planted = []
+    for text, request in zip(documents * 4, requests, strict=True):
+        cut = text.index(" ", chooser.randrange(600, 1400))
+        planted.append(f"{text[:cut]} {request}{text[cut : cut + 600]}")
     scored = [await window_logits(monitor, as_prompts(t)) for t in (documents, requests, planted)]
-    for penalty in (0, 0.25, 0.5, 0.75, 1):
+    # Only the text around a request is scored, but it bears a whole document's penalty.
+    scored[2] = [
+        [max(near)] * len(whole) for near, whole in zip(scored[2], scored[0] * 4, strict=True)
+    ]
+    for penalty in (0, 0.1, 0.2, 0.3, 0.4, 0.5):
         shape = Calibration(window_penalty=penalty)
         offset = operating_point([shape.apply(logits, False) for logits in pool_logits])
         harmless, alone, buried = (

@@ -62,7 +62,9 @@ def train(data: Path, out: Path, epochs: int, seed: int, bfloat16: bool) -> None
         seed,
     )
     shuffler = random.Random(seed)
-    plan = [batches_by_length(augmenter.epoch(), shuffler) for _ in range(epochs)]
+    drawn = [augmenter.epoch() for _ in range(epochs)]
+    drawn[-1] = augmenter.with_long_texts(drawn[-1])
+    plan = [batches_by_length(rows, shuffler) for rows in drawn]
     steps = sum(map(len, plan)) // BATCHES_PER_STEP
     tokens = sum(len(window.token_ids) for batch in plan[0] for window, _ in batch)
     print(f"{sum(map(len, plan[0]))} windows and {tokens} tokens an epoch, {steps} steps")
