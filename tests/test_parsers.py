@@ -65,7 +65,7 @@ def test_any_bytes_give_the_same_events_however_they_are_split(pieces, cuts):
     assert events_of(split(whole, cuts)) == events_of([whole])
 
 
-@given(st.text())
+@given(st.text() | st.text('\\"un0/'))
 def test_unescape_agrees_with_json(text):
     assert unescape(json.dumps(text)) == f'"{text}"'
 

@@ -1,6 +1,7 @@
 """The weirgate command. Exit status: 0 done, 1 a check was not met, 2 bad usage or input."""
 
 import logging
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -33,8 +34,11 @@ def options(
 ) -> None:
     """A guardrail proxy for OpenAI-compatible models."""
     # Standard output is left to the audit log.
-    logging.basicConfig(format="%(name)s: %(message)s")
-    logging.getLogger("weirgate").setLevel(logging.INFO)
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("weirgate: %(message)s"))
+    logger = logging.getLogger("weirgate")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
 
 
 def main() -> None:

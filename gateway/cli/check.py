@@ -23,7 +23,7 @@ from gateway.proxy.dialects.chat.request import ChatRequest
 from gateway.proxy.errors import BlockedError, GatewayError, MonitorUnavailableError
 from gateway.proxy.guard import Guard
 from gateway.telemetry.record import Record
-from gateway.transcript import Check, Stage
+from gateway.transcript import Check, Role, Stage
 
 
 def check(
@@ -71,7 +71,8 @@ async def _check(policy: Policy, prompt: Prompt | None) -> bool:
 
 
 async def _answers(stage: Stage, checker: Checker) -> bool:
-    greeting = questions_about("greeting", "user", ["Hello."], (), threshold=1)
+    role: Role = "user" if stage == "input" else "assistant"
+    greeting = questions_about("greeting", role, ["Hello."], (), threshold=1)
     [result] = await checker.check_all(greeting, checker.deadline())
     state = f"failed: {result.error}" if result.error else f"answered in {result.ms:.0f} ms"
     typer.echo(f"# The {stage} monitor, {result.monitor}, {state}.")

@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 import uvicorn
+from prometheus_client import disable_created_metrics
 from starlette.types import ASGIApp
 
 from gateway.cli.common import NOT_MET, PolicyOption, blaming, fail, read_policy
@@ -50,6 +51,8 @@ def serve(
     for stop_signal in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop_signal, lambda *_: sys.exit(0))
     _raise_open_file_limit()
+    # The _created series would double what a scraper stores.
+    disable_created_metrics()
     with ExitStack() as cleanup:
         # Bound now, so that a taken port fails before any model loads; listening means ready.
         with _explaining_socket_errors(host, port):

@@ -9,6 +9,9 @@ from gateway.proxy.errors import GatewayError, LimitError
 
 
 def parse_body(raw: bytes, limits: Limits) -> dict[str, Any]:
+    # Each of these marks stands for a value or lies in text. Counting is far cheaper than parsing.
+    if sum(map(raw.count, (b",", b"[", b"{"))) > 2 * limits.json_values + limits.text_chars:
+        raise LimitError("json_values", limits.json_values)
     try:
         # Parsers differ on a repeated key, so the model might read the value we did not check.
         body = jiter.from_json(

@@ -110,7 +110,8 @@ class Exchange:
             body = await self.client.read_body()
             return await self.client.while_connected(handler(self, body))
         except GatewayError as expected:
-            error = expected
+            # The traceback would keep the parsed body alive until the next garbage collection.
+            error = expected.with_traceback(None)
         except ClientLeftError:
             raise
         except Exception as bug:

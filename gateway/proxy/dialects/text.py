@@ -2,39 +2,43 @@
 
 import json
 import re
-from collections.abc import Iterator
 
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _UNICODE_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{4}")
+_STRAY_BACKSLASH = re.compile(r'\\(?!u[0-9a-fA-F]{4}|["/bfnrt])')
 
 
 def flatten(value: object) -> str:
     """Every key and string of a JSON value, as lines that a monitor can read."""
-    return "\n".join(_lines(value))
+    lines: list[str] = []
+    _collect(value, lines)
+    return "\n".join(lines)
 
 
-def _lines(value: object) -> Iterator[str]:
+def _collect(value: object, lines: list[str]) -> None:
     if isinstance(value, str):
         if value:
-            yield value
+            lines.append(value)
     elif isinstance(value, list):
         for item in value:
-            yield from _lines(item)
+            _collect(item, lines)
     elif isinstance(value, dict):
         for key, item in value.items():
             if isinstance(item, str):
-                yield f"{key}: {item}"
+                lines.append(f"{key}: {item}")
             else:
-                yield key
-                yield from _lines(item)
+                lines.append(key)
+                _collect(item, lines)
 
 
 def unescape(arguments: str) -> str:
-    """Decode JSON's escapes in place.
+    """Decode JSON's escapes in place, by making the whole text one JSON string.
 
-    Parsing would lose repeated keys, and fail on the broken JSON that models write.
+    Parsing it as it stands would lose repeated keys, and fail on the broken JSON models write.
     """
-    decoded = _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), arguments)
+    quoted = arguments.replace("\\\\", "\\u005c").replace('\\"', '"').replace('"', '\\"')
+    quoted = _STRAY_BACKSLASH.sub(r"\\\\", quoted)
+    decoded: str = json.loads(f'"{quoted}"', strict=False)
+    # Half a surrogate pair could not be sent to a monitor.
     return decoded.encode(errors="replace").decode()
 
 
