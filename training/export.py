@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import random
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +28,8 @@ from training.train import BACKBONE, REVISION
 
 FALSE_POSITIVE_RATE = 0.01
 CONFIDENCE = 0.95
-WINDOW_PENALTY = 0.5
+# Chosen on the validation split, from what report_window_penalties prints.
+WINDOW_PENALTY = 0.3
 DOCUMENT_CHARS = 20_000
 DOCUMENTS = 60
 CONCURRENT_CHECKS = 256
@@ -146,7 +148,9 @@ async def export(data: Path, run: Path) -> None:
     write_probe(
         uncalibrated, Header(version=1, backbone=backbone, calibration=Calibration()), trained
     )
-    monitor = BuiltinMonitor(BuiltinSettings(kind="builtin"), uncalibrated)
+    monitor = BuiltinMonitor(
+        BuiltinSettings(kind="builtin", threads=os.cpu_count() or 1), uncalibrated
+    )
     calibration = await calibrate(monitor, data)
     write_probe(WEIGHTS, Header(version=1, backbone=backbone, calibration=calibration), trained)
 
