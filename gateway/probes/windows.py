@@ -1,5 +1,6 @@
 """Text as the encoder reads it: overlapping windows of its own tokens."""
 
+import json
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,12 +31,13 @@ class Window:
 
 class WindowCutter:
     def __init__(self, tokenizer_file: Path) -> None:
-        self._tokenizer = Tokenizer.from_file(str(tokenizer_file))
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        settings = json.loads(tokenizer_file.read_bytes())
+        # Without added tokens, "[SEP]" typed by a user is text and cannot open a segment.
+        settings.update(truncation=None, padding=None, added_tokens=[])
+        tokenizer = Tokenizer.from_str(json.dumps(settings))
+        # From tokenizers 1.0 on, only the compiled form encodes. transformers still needs 0.x.
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         self._start, self._separator = self._tokenizer.encode("").ids
-        # "[SEP]" typed by a user is text, and must not open a segment.
-        self._tokenizer.encode_special_tokens = True
 
     def tokens(self, text: str) -> list[int]:
         plain = unicodedata.normalize("NFKC", text).translate(TAG_CHARACTERS)
