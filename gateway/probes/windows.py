@@ -37,7 +37,8 @@ class WindowCutter:
         tokenizer = Tokenizer.from_str(json.dumps(settings))
         # From tokenizers 1.0 on, only the compiled form encodes. transformers still needs 0.x.
         self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-        self._start, self._separator = self._tokenizer.encode("").ids
+        frame_ids: list[int] = self._tokenizer.encode("").ids
+        self._start, self._separator = frame_ids
 
     def tokens(self, text: str) -> list[int]:
         plain = unicodedata.normalize("NFKC", text).translate(TAG_CHARACTERS)
